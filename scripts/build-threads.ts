@@ -36,6 +36,7 @@ export async function buildThreads(): Promise<Metafile> {
     "ledger-thread": "src/ledger/thread.ts",
     "postgres-thread": "src/ledger/postgres/thread.ts",
     "policy-thread": "src/config/policy-thread.ts",
+    "relay-thread": "src/server/database/relay-thread.ts",
   };
   return (await build({ ...BUNDLE, entryPoints, banner: { js: REQUIRE } })).metafile;
 }

@@ -5,6 +5,7 @@ import { Worker } from "node:worker_threads";
 import { z } from "zod";
 import { canonicalJson } from "../canonical/json.js";
 import { OpaqueError } from "../contract/error.js";
+import { builtPath } from "../host/built.js";
 import { checkSettings } from "../host/settings.js";
 import { decodeText } from "../host/text-file.js";
 import { parseToml } from "../host/toml.js";
@@ -12,8 +13,6 @@ import { type Rule, rulesSchema } from "../policy/rules.js";
 import { routesSchema, type ToolRoute } from "../providers/tool/route.js";
 import { type BundleHeader, openBundle } from "../signing/bundle.js";
 
-/** The built file, seen from this source file or from the built broker. */
-const THREAD = new URL("../../dist/bin/policy-thread.js", import.meta.url);
 /** Parsing this much takes less time than starting a thread does. */
 const SHORT_TEXT_BYTES = 32 * 1024;
 
@@ -64,7 +63,7 @@ function* rulesIn(batches: Uint8Array[]): Iterable<Rule> {
 /** As `checkText`, without holding up this thread. The bytes are moved and not copied, so use those that come back. */
 export async function checkTextAside(given: PolicyText): Promise<CheckedText> {
   if (given.bytes.length <= SHORT_TEXT_BYTES) return checkText(given);
-  const thread = new Worker(THREAD, {
+  const thread = new Worker(builtPath("bin/policy-thread.js"), {
     workerData: given,
     transferList: [given.bytes.buffer as ArrayBuffer],
     resourceLimits: { maxYoungGenerationSizeMb: 8 },

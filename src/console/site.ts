@@ -1,9 +1,9 @@
 // What the console answers to anyone: its page, which holds no data, and the headers of every answer.
 import { readFileSync } from "node:fs";
 import type { IncomingMessage, RequestListener, ServerResponse } from "node:http";
-import { createRequire } from "node:module";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
+import { builtPath } from "../host/built.js";
 
 const FILES: [path: string, name: string, type: string][] = [
   ["/", "index.html", "text/html"],
@@ -41,10 +41,7 @@ function send({ type, body, packed }: Asset, { headers }: IncomingMessage, respo
 
 /** Serves the page, and hands `call` whatever else the page at `origin` asks. No other page may ask anything. */
 export function site(origin: () => string, call: RequestListener): RequestListener {
-  const assets = join(
-    createRequire(import.meta.url).resolve("opaque-broker/package.json"),
-    "../dist/console",
-  );
+  const assets = builtPath("console");
   const files = new Map(
     FILES.map(([path, name, type]) => {
       const body = readFileSync(join(assets, name));

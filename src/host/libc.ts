@@ -1,7 +1,8 @@
 // The few system calls that Node does not offer. Only files of this folder call foreign code.
 import { closeSync, openSync, readdirSync } from "node:fs";
-import type { Server, Socket } from "node:net";
+import type { Socket } from "node:net";
 import koffi from "koffi";
+import { descriptorOf } from "./descriptor.js";
 
 export interface Libc {
   /** The effective ids of the process that connected, as the kernel recorded them then. */
@@ -27,11 +28,6 @@ const [LOCK_SH, LOCK_EX_NB] = [1, 2 | 4];
 
 /** Whole numbers as the arguments of a variadic function. */
 const words = (...values: number[]): unknown[] => values.flatMap((value) => ["unsigned long", value]);
-
-/** Node keeps a socket's descriptor in an internal field. If that ever moves, every peer is refused. */
-export function descriptorOf(socket: Socket | Server): number {
-  return (socket as { _handle?: { fd?: number } })._handle?.fd ?? -1;
-}
 
 /** Reads a socket's option that is `count` 32-bit numbers long. */
 function optionReader(library: Library) {

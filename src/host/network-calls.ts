@@ -3,7 +3,7 @@
 import { closeSync } from "node:fs";
 import type { Server } from "node:net";
 import koffi from "koffi";
-import { descriptorOf } from "./libc.js";
+import { descriptorOf } from "./descriptor.js";
 
 const [SIOCGSKNS, NS_GET_USERNS, SIOCSIFADDR, AF_INET] = [0x894c, 0xb701, 0x8916, 2];
 

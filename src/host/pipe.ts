@@ -1,6 +1,7 @@
 // What Node calls a child's pipe is a socket, which Linux will not open by a name such as /dev/stderr.
 import { Socket } from "node:net";
 import koffi from "koffi";
+import { descriptorOf } from "./descriptor.js";
 
 const [F_SETFD, FD_CLOEXEC] = [2, 1];
 const [AF_UNIX, SOCK_STREAM] = [1, 1];
@@ -8,6 +9,7 @@ const [AF_UNIX, SOCK_STREAM] = [1, 1];
 const library = koffi.load(null);
 const pipe = library.func("int pipe(void *)");
 const socketpair = library.func("int socketpair(int, int, int, void *)");
+const dup = library.func("int dup(int)");
 const fcntl = library.func("int fcntl(int, int, ...)");
 
 export interface Pipe {
@@ -33,4 +35,12 @@ export function openSocketPair(): [Socket, Socket] {
     throw new Error(`No sockets could be made (errno ${koffi.errno()}).`);
   for (const end of ends) fcntl(end, F_SETFD, "int", FD_CLOEXEC);
   return [new Socket({ fd: ends[0], allowHalfOpen: true }), new Socket({ fd: ends[1] })];
+}
+
+/** A second descriptor for a socket's connection, which stays open when the socket is destroyed. */
+export function duplicate(socket: Socket): number {
+  const copy: number = dup(descriptorOf(socket));
+  if (copy < 0) throw new Error(`A socket could not be duplicated (errno ${koffi.errno()}).`);
+  fcntl(copy, F_SETFD, "int", FD_CLOEXEC);
+  return copy;
 }

@@ -1,7 +1,7 @@
 // For a connection of many small messages, where a stream's bookkeeping costs more than moving the bytes.
 import { writeSync } from "node:fs";
 import type { Socket } from "node:net";
-import { descriptorOf } from "./libc.js";
+import { descriptorOf } from "./descriptor.js";
 
 const BUFFER_BYTES = 64 * 1024;
 

@@ -7,8 +7,8 @@ import { type Exchange, TransportError } from "./transport.js";
 
 export type { Socket };
 
-/** `startTls` verifies the server, and gives the socket to use from then on. */
-type Talk<T> = (plain: Socket, startTls: () => Promise<Socket>) => Promise<T>;
+/** `abandoned` fires if it fails or runs out of time, and never once it has succeeded. */
+export type Talk<T> = (plain: Socket, abandoned: AbortSignal) => Promise<T>;
 
 const KEEP_ALIVE_MS = 60_000;
 
@@ -24,11 +24,7 @@ export function converse<T>(address: Address, way: Way & { timeoutMs: number }, 
       const plain = await connectTcp(address, way, over.signal);
       over.signal.addEventListener("abort", () => plain.destroy());
       plain.setKeepAlive(true, KEEP_ALIVE_MS).on("error", () => {});
-      return await talk(plain, () =>
-        secure(plain, address.host, way, over.signal).catch((error: unknown) => {
-          throw unreachable(`, as TLS failed or its certificate was refused${codeOf(error)}`);
-        }),
-      );
+      return await talk(plain, over.signal);
     } catch (error) {
       const isLate = over.signal.aborted;
       giveUp();
@@ -38,4 +34,11 @@ export function converse<T>(address: Address, way: Way & { timeoutMs: number }, 
       lapsed.removeEventListener("abort", giveUp);
     }
   };
+}
+
+/** Verifies the server, and gives the socket to use from then on. */
+export function startTls(plain: Socket, host: string, way: Way, abandoned: AbortSignal): Promise<Socket> {
+  return secure(plain, host, way, abandoned).catch((error: unknown) => {
+    throw unreachable(`, as TLS failed or its certificate was refused${codeOf(error)}`);
+  });
 }

@@ -3,6 +3,7 @@ import { EventEmitter, once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { OpaqueError } from "../contract/error.js";
 import type { Checkpoint } from "../evidence/note.js";
+import { builtPath } from "../host/built.js";
 import type { Clock } from "../host/clock.js";
 import { type Desktop, NO_DESKTOP } from "../host/desktop.js";
 import { Roster } from "../host/roster.js";
@@ -11,8 +12,6 @@ import { createFollowers, type Followers } from "./follow.js";
 import type { BackingUp, LedgerCall, LedgerCalls, LedgerReplies, Opening } from "./messages.js";
 import { stayAwake } from "./stay-awake.js";
 
-/** The built file, seen from this source file or from the built broker. */
-const THREAD = new URL("../../dist/bin/ledger-thread.js", import.meta.url);
 /** Calls cross over this many at a time, so that both threads have work while a burst is being read. */
 const CALLS_PER_MESSAGE = 8;
 /** Little outlives a commit, so a small young generation stays in the cache and saves memory. */
@@ -49,7 +48,10 @@ function startThread(
   desktop: () => Desktop,
   hear: (replies: LedgerReplies) => void,
 ) {
-  const thread = new Worker(THREAD, { workerData: opening, resourceLimits: RESOURCE_LIMITS });
+  const thread = new Worker(builtPath("bin/ledger-thread.js"), {
+    workerData: opening,
+    resourceLimits: RESOURCE_LIMITS,
+  });
   const waiting = new Roster<number, Waiter>();
   let [queue, lastId, skew] = [[] as LedgerCall[], 0, 0];
   let lastOverlap = -QUIET_AFTER;

@@ -254,7 +254,7 @@ async function serve(
     // Only now, so that a health check hears that the broker is stopping.
     stopListening?.();
     stopRemote?.();
-    await Promise.all([connections.close(), proxy.close()]);
+    await Promise.all([connections.close(), proxy.close(), databases.close()]);
   });
   const listeners = {
     calls: listener,

@@ -1,10 +1,9 @@
 // A connection to PostgreSQL that can be used without waiting for promises.
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
+import { builtPath } from "../../host/built.js";
 import { StorageError } from "../transaction.js";
 import type { Request, Response, Result, Statement, Wiring } from "./messages.js";
 
-/** Seen from the built file of the ledger's thread. */
-const THREAD = new URL("./postgres-thread.js", import.meta.url);
 const CONNECT_MS = 5000;
 /** Lost connection, rollback, resources, a lock that did not come, and the operator or the system stepping in. */
 const PASSING = /^(08|25|40|53|55|57|58)/;
@@ -34,7 +33,7 @@ type Asking = Request extends infer Each ? (Each extends Request ? Omit<Each, "i
 export function createConnection(url: string, onNotification: (payload: string) => void): Connection {
   const { port1: port, port2 } = new MessageChannel();
   const answered = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-  const thread = new Worker(THREAD, {
+  const thread = new Worker(builtPath("bin/postgres-thread.js"), {
     workerData: { url, port: port2, answered } satisfies Wiring,
     transferList: [port2],
     // The URL alone says where the ledger is, and the library's warnings are not for the broker's log.

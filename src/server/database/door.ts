@@ -11,11 +11,15 @@ import { TransportError } from "../../http/transport.js";
 import { holderOf } from "../../policy/caller.js";
 import type { Databases } from "../../providers/database/declaration.js";
 import type { Session, Visit } from "../../providers/database/handler.js";
+import type { Settings } from "../../providers/database/login.js";
 import { CONNECT } from "../../providers/database/provider.js";
-import { CANCEL_REQUEST, fatal, int32, message } from "../../providers/database/wire.js";
+import { CANCEL_REQUEST, int32, message } from "../../providers/database/wire.js";
 import type { Broker } from "../broker.js";
 import { STOPPING } from "../rpc.js";
-import { dismiss, relay } from "./relay.js";
+import { errorFor } from "./errors.js";
+import { dismiss } from "./relay.js";
+import { createRelayPool } from "./relay-pool.js";
+import { type RelayedSession, startSession } from "./session.js";
 import { databaseFor, firstMessage, readStartup } from "./startup.js";
 
 const WAIT_SECS = 50;
@@ -24,28 +28,17 @@ const STARTUP_MS = 30_000;
 const MAX_CONNECTIONS = 256;
 
 const LEFT = new OpaqueError("revoked", "The caller left.", "Connect again if it is still wanted.");
-const BROKEN = new OpaqueError(
-  "provider_unreachable",
-  "The connection to the database broke.",
-  "Connect again.",
-);
 const BUSY = new OpaqueError(
   "rate_limited",
   `You have ${MAX_CONNECTIONS} connections open.`,
   "Close some of them.",
 );
 
-const SQLSTATES: Readonly<Record<string, string>> = {
-  invalid_argument: "08P01",
-  provider_unreachable: "08006",
-  rate_limited: "53300",
-  revoked: "57P01",
-};
-
 /** One caller's connection, from its first byte. */
-interface Guest extends Partial<Visit> {
+interface Guest extends Pick<Visit, "cancel"> {
   readonly client: Socket;
   readonly cancelled: LazyAbort;
+  session?: RelayedSession;
   /** What it cancels a statement with. The server's own key stays here, so that it works for no one else. */
   key?: Buffer;
 }
@@ -54,6 +47,8 @@ export interface DatabaseDoor {
   accept(client: Socket, caller: Caller): void;
   /** Refuses new connections, and cuts the others. */
   drain(): void;
+  /** Once the sessions have closed, this ends their threads. */
+  close(): Promise<unknown>;
 }
 
 /** Each database's variable, for a program that finds the socket in `directory`. */
@@ -65,16 +60,6 @@ export function databaseVariables(databases: Databases, directory: string): Reco
       `postgresql://${name}@localhost:${DATABASE_PORT}/${encodeURIComponent(dbname)}?${query}`,
     ]),
   );
-}
-
-/** All of it is in the message, since many clients show nothing else. */
-function errorFor({ code, message: text, hint }: OpaqueError): Buffer {
-  const [, ofServer] = (code === "provider_rejected" && /\(SQLSTATE (\w{5})\)/.exec(text)) || [];
-  return fatal(ofServer ?? SQLSTATES[code] ?? "28000", `opaque: ${code}: ${text} ${hint}`);
-}
-
-function cutBy(cause: Error): Buffer {
-  return errorFor([cause, cause.cause].find((each) => isOpaqueError(each)) ?? BROKEN);
 }
 
 function welcome(guest: Guest, { greeting }: Session): Buffer {
@@ -89,6 +74,15 @@ function welcome(guest: Guest, { greeting }: Session): Buffer {
 export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): DatabaseDoor {
   const byHolder = new Map<string, Set<Guest>>();
   const stopping = new LazyAbort();
+  const relays = createRelayPool(log);
+
+  function visitOf(guest: Guest, settings: Settings): Visit {
+    const logIn: Visit["logIn"] = async (entry, server, abandoned) => {
+      guest.session = await startSession(await relays.open(), entry, server, abandoned);
+      return guest.session;
+    };
+    return Object.assign(guest, { settings, logIn });
+  }
 
   async function serve(guest: Guest, caller: Caller, fellows: ReadonlySet<Guest>): Promise<void> {
     const { client, cancelled } = guest;
@@ -97,14 +91,14 @@ export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): Datab
     if (body.length >= 4 && body.readInt32BE() === CANCEL_REQUEST) {
       const meant = [...fellows].find(({ key }) => key?.equals(body.subarray(4)));
       // As with PostgreSQL itself, there is never an answer.
-      await meant?.session?.cancel().catch(() => {});
+      await meant?.cancel?.().catch(() => {});
       return dismiss(client);
     }
     const startup = readStartup(body, client);
     stopping.throwIfAborted();
     if (fellows.size > MAX_CONNECTIONS) throw BUSY;
     const params = { database: databaseFor(policy().databases, startup).name };
-    const incoming: Visit = Object.assign(guest, { settings: startup.settings });
+    const incoming = visitOf(guest, startup.settings);
     const action = await gate.prepare(caller, { operation: CONNECT, params }, { incoming });
     const patience = {
       deadline: performance.now() + (startup.waitSecs ?? WAIT_SECS) * 1000,
@@ -113,13 +107,13 @@ export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): Datab
     };
     await gate.run({ caller, action, requestId: undefined, patience });
 
-    const session = guest.session as Session;
-    if (cancelled.signal.aborted) session.socket.destroy(cancelled.signal.reason);
-    else if (client.writable) client.write(welcome(guest, session));
-    await relay(client, session.socket, cutBy);
+    cancelled.throwIfAborted();
+    const session = guest.session as RelayedSession;
+    await session.join(client, welcome(guest, session));
   }
 
-  function refuse(client: Socket, error: unknown): void {
+  function refuse({ client, session }: Guest, error: unknown): void {
+    session?.life.destroy();
     // It left, or spoke something else.
     if (error instanceof TransportError) return void client.destroy();
     if (!isOpaqueError(error)) log.error({ crash: describeCrash(error) }, "a database connection failed");
@@ -136,16 +130,17 @@ export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): Datab
       const closed = new Promise((resolve) =>
         client.once("close", () => resolve(guest.cancelled.abort(LEFT))),
       );
-      const served = serve(guest, caller, fellows).catch((error: unknown) => refuse(client, error));
+      const served = serve(guest, caller, fellows).catch((error: unknown) => refuse(guest, error));
       void Promise.all([closed, served]).then(() => {
         if (fellows.delete(guest) && fellows.size === 0) byHolder.delete(holder);
       });
     },
+    close: relays.close,
     drain(): void {
       stopping.abort(STOPPING);
       for (const { client, cancelled, session } of [...byHolder.values()].flatMap((guests) => [...guests])) {
         cancelled.abort(STOPPING);
-        session?.socket.destroy(STOPPING);
+        session?.life.destroy(STOPPING);
         client.unref();
       }
     },

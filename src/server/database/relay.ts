@@ -23,7 +23,7 @@ function framing(): (piece: Buffer, size: number) => boolean {
 }
 
 /** Closes a client's connection once it has taken `last`. */
-export function dismiss(client: Socket, last: Buffer = Buffer.alloc(0)): void {
+export function dismiss(client: Socket, last: Uint8Array = Buffer.alloc(0)): void {
   if (!client.writable) return void client.destroy();
   client.setTimeout(FAREWELL_MS, () => client.destroy()).end(last, () => client.destroy());
 }
@@ -33,10 +33,10 @@ const queue = (to: Socket, piece: Buffer, start: number, end: number): boolean =
   start === end || to.write(Buffer.from(piece.subarray(start, end)));
 
 /**
- * Resolves when the server's side has closed. A client that leaves does not end that: the server finishes what it was
- * sent, and can be stopped until it has. `errorFor` gives the message for a connection that is cut.
+ * Lasts until the server's side has closed. A client that leaves does not end that: the server finishes what it was
+ * sent, and can be stopped until it has. `farewell` gives the message for a connection that is cut or breaks.
  */
-export function relay(client: Socket, server: Socket, errorFor: (cause: Error) => Buffer): Promise<void> {
+export function relay(client: Socket, server: Socket, farewell: () => Uint8Array): void {
   const endsWhole = framing();
   let isBetweenMessages = true;
   server.on("drain", () => client.resume());
@@ -47,13 +47,8 @@ export function relay(client: Socket, server: Socket, errorFor: (cause: Error) =
     isBetweenMessages = endsWhole(piece, size);
     return !client.writable || queue(client, piece, writeAtOnce(client, piece, size), size);
   });
-  return new Promise((resolve) => {
-    function close(): void {
-      // In the middle of a row, the client would take the error for data.
-      dismiss(client, server.errored && isBetweenMessages ? errorFor(server.errored) : undefined);
-      resolve();
-    }
-    if (server.closed) close();
-    else server.once("close", close);
-  });
+  // In the middle of a row, the client would take the error for data.
+  const close = (): void => dismiss(client, server.errored && isBetweenMessages ? farewell() : undefined);
+  if (server.closed) close();
+  else server.once("close", close);
 }

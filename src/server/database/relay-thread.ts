@@ -1,0 +1,62 @@
+// A thread that logs in on the connections that it is handed, and relays each until it is cut. It judges nothing.
+import { Socket } from "node:net";
+import { type MessagePort, parentPort } from "node:worker_threads";
+import { type Entry, logIn } from "../../providers/database/login.js";
+import { BROKEN, errorFor } from "./errors.js";
+import { type Handed, type Order, type Report, toFailure } from "./messages.js";
+import { relay } from "./relay.js";
+
+const CUT = new Error("The session was cut.");
+
+function takeUp({ descriptor, unread }: Handed): Socket {
+  const socket = new Socket({ fd: descriptor }).on("error", () => {});
+  if (unread) socket.unshift(unread);
+  return socket;
+}
+
+const closing = (socket: Socket): Promise<unknown> =>
+  socket.closed ? Promise.resolve() : new Promise((resolve) => socket.once("close", resolve));
+
+function serve(port: MessagePort): void {
+  const report = (what: Report): void => port.postMessage(what);
+  const abandon = new AbortController();
+  let farewell: Uint8Array = errorFor(BROKEN);
+  let server: Socket | undefined;
+  let reported: Promise<void> | undefined;
+
+  async function open(entry: Entry, plain: Socket): Promise<void> {
+    server = plain;
+    try {
+      const { socket, ...login } = await logIn(entry, plain, abandon.signal);
+      server = socket;
+      report({ kind: "admitted", ...login });
+    } catch (error) {
+      plain.destroy();
+      report({ kind: "failed", failure: toFailure(error) });
+    }
+    await closing(server);
+    report({ kind: "closed", serverLeft: server.readableEnded });
+  }
+
+  async function join(client: Socket, welcome: Uint8Array): Promise<void> {
+    client.write(welcome);
+    relay(client, server as Socket, () => farewell);
+    await Promise.all([closing(client), reported]);
+    port.close();
+  }
+
+  function cut(last: Uint8Array): void {
+    farewell = last;
+    abandon.abort();
+    if (server) server.destroy(CUT);
+    else port.close();
+  }
+
+  port.on("message", (order: Order) => {
+    if (order.kind === "logIn") reported = open(order.entry, takeUp(order.server));
+    else if (order.kind === "join") void join(takeUp(order.client), order.welcome);
+    else cut(order.farewell);
+  });
+}
+
+(parentPort as MessagePort).on("message", serve).postMessage("started");
