@@ -6,6 +6,7 @@ import { MessageChannel, type MessagePort, Worker } from "node:worker_threads";
 import type { Logger } from "pino";
 import { builtPath } from "../../host/built.js";
 import { describeCrash } from "../../host/crash.js";
+import type { Share } from "../../host/processors.js";
 
 /** More threads than processors would only take turns. */
 const MAX_THREADS = Math.min(availableParallelism(), 4);
@@ -25,27 +26,31 @@ export interface RelayPool {
 }
 
 export function createRelayPool(log: Logger): RelayPool {
-  const relays = new Set<Relay>();
+  /** One place for each share of the processors. A thread is started when a session is first sent there. */
+  const places: (Relay | undefined)[] = Array.from({ length: MAX_THREADS });
 
-  function start(): Relay {
-    const thread = new Worker(builtPath("bin/relay-thread.js"), { resourceLimits: RESOURCE_LIMITS });
-    const relay = { thread, started: once(thread, "message"), sessions: 0 };
+  function start(number: number): Relay {
+    const thread = new Worker(builtPath("bin/relay-thread.js"), {
+      workerData: { number, of: MAX_THREADS } satisfies Share,
+      resourceLimits: RESOURCE_LIMITS,
+    });
     thread.on("error", (error) => log.error({ crash: describeCrash(error) }, "a database relay failed"));
-    thread.once("exit", () => relays.delete(relay));
-    relays.add(relay);
-    return relay;
+    thread.once("exit", () => places.splice(number, 1, undefined));
+    places[number] = { thread, started: once(thread, "message"), sessions: 0 };
+    return places[number];
   }
 
   return {
     async open(): Promise<MessagePort> {
-      const [quietest] = [...relays].sort((one, other) => one.sessions - other.sessions);
-      const relay = quietest && (quietest.sessions === 0 || relays.size >= MAX_THREADS) ? quietest : start();
+      const loads = places.map((relay) => relay?.sessions ?? 0);
+      const quietest = loads.indexOf(Math.min(...loads));
+      const relay = places[quietest] ?? start(quietest);
       relay.sessions++;
       await relay.started;
       const { port1: ours, port2: theirs } = new MessageChannel();
       relay.thread.postMessage(theirs, [theirs]);
       return ours.once("close", () => relay.sessions--);
     },
-    close: () => Promise.all([...relays].map(({ thread }) => thread.terminate())),
+    close: () => Promise.all(places.map((relay) => relay?.thread.terminate())),
   };
 }

@@ -1,6 +1,7 @@
 // A thread that logs in on the connections that it is handed, and relays each until it is cut. It judges nothing.
 import { Socket } from "node:net";
-import { type MessagePort, parentPort } from "node:worker_threads";
+import { type MessagePort, parentPort, workerData } from "node:worker_threads";
+import { keepTo } from "../../host/processors.js";
 import { type Entry, logIn } from "../../providers/database/login.js";
 import { BROKEN, errorFor } from "./errors.js";
 import { type Handed, type Order, type Report, toFailure } from "./messages.js";
@@ -59,4 +60,5 @@ function serve(port: MessagePort): void {
   });
 }
 
+keepTo(workerData);
 (parentPort as MessagePort).on("message", serve).postMessage("started");

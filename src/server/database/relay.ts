@@ -28,9 +28,9 @@ export function dismiss(client: Socket, last: Uint8Array = Buffer.alloc(0)): voi
   client.setTimeout(FAREWELL_MS, () => client.destroy()).end(last, () => client.destroy());
 }
 
-/** A stream keeps what it is given, so it gets a copy. False if the sender should wait for `drain`. */
+/** A stream keeps what it is given, so it gets a copy, and a string is the cheapest. False if it is full until `drain`. */
 const queue = (to: Socket, piece: Buffer, start: number, end: number): boolean =>
-  start === end || to.write(Buffer.from(piece.subarray(start, end)));
+  start === end || to.write(piece.toString("latin1", start, end), "latin1");
 
 /**
  * Lasts until the server's side has closed. A client that leaves does not end that: the server finishes what it was

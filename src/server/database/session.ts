@@ -57,6 +57,7 @@ export function startSession(
     },
   });
   life.on("error", () => {}).resume();
+  // Where this thread stays in between, a break looks to the relay like an end.
   void closed.then((report) => (report?.serverLeft && !server.errored ? life.push(null) : life.destroy()));
 
   async function join(client: Socket, welcome: Buffer): Promise<unknown> {
