@@ -1,9 +1,11 @@
 // For a connection of many small messages, where a stream's bookkeeping costs more than moving the bytes.
-import { writeSync } from "node:fs";
 import type { Socket } from "node:net";
+import koffi from "koffi";
 import { descriptorOf } from "./descriptor.js";
 
 const BUFFER_BYTES = 64 * 1024;
+
+const send = koffi.load(null).func("intptr_t send(int, void *, size_t, int)");
 
 /** Gets the first `size` of some bytes, which are overwritten when it returns. False pauses the socket until `resume`. */
 export type Reader = (bytes: Buffer, size: number) => boolean;
@@ -34,10 +36,6 @@ export function readEach(socket: Socket, read: Reader): void {
 /** For a socket without TLS: hands the kernel what it takes at once, and tells how much. Its stream gets the rest. */
 export function writeAtOnce(socket: Socket, bytes: Buffer, size: number): number {
   if (socket.writableLength > 0) return 0;
-  try {
-    return writeSync(descriptorOf(socket), bytes, 0, size);
-  } catch {
-    // It is full or broken, and the stream knows what to do about either.
-    return 0;
-  }
+  // If it is full or broken, the stream knows what to do about either.
+  return Math.max(send(descriptorOf(socket), bytes, size, 0), 0);
 }

@@ -1,4 +1,4 @@
-// `pgbench -S` on a declared database, beside PgBouncer. Each way reaches the server with SCRAM and verified TLS.
+// Queries and COPY on a declared database, beside PgBouncer. Each way reaches the server with SCRAM and verified TLS.
 import { execFile } from "node:child_process";
 import { chmodSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -12,17 +12,30 @@ const PGBOUNCER = "/usr/sbin/pgbouncer";
 const CLIENTS = 10;
 /** A turn starts on new server processes, with cold caches, except behind PgBouncer. A short one would measure those. */
 const SECS_PER_TURN = 4;
+/** A hundred megabytes, in rows that cost the server little. */
+const ROWS = "SELECT repeat('x', 9999) FROM generate_series(1, 10000)";
+const COPY_MB = 100;
 const RULE =
   '[[rules]]\nname = "all"\noperation_pattern = "database.connect"\nallow = true\napproval.require = "never"\n';
 
 /** In a session of its own, as a real client is. Linux would otherwise give it and the relay one share of the CPU between them. */
-const pgbench = (...args) =>
-  promisify(execFile)("/usr/bin/setsid", ["--wait", postgresProgram("pgbench"), ...args], { env: {} });
+const client = (name, ...args) =>
+  promisify(execFile)("/usr/bin/setsid", ["--wait", postgresProgram(name), ...args], { env: {} });
+
+async function pgbench(url, options, secs) {
+  const { stdout } = await client("pgbench", ...`-S -n ${options} -T ${Math.ceil(secs)}`.split(" "), url);
+  return Number(/^tps = ([\d.]+)/m.exec(stdout)[1]);
+}
+
+async function copyRate(url, command) {
+  const { stdout } = await client("psql", "-X", "-c", "\\timing", "-c", `\\copy ${command}`, url);
+  return (COPY_MB * 1000) / Number(/^Time: ([\d.]+) ms/m.exec(stdout)[1]);
+}
 
 /** The load goes to a run's own socket, as a client inside the run does. */
-async function startRun(scratch, port) {
+async function startRun(home, port, root) {
   const config = `[databases.bench]\nurl = "postgres://app@127.0.0.1:${port}/bench"\npassword = "env:BENCH_API_TOKEN"\nca_file = "${CA_FILE}"`;
-  const broker = await startOpaque(join(scratch, "database"), RULE, { config });
+  const broker = await startOpaque(home, RULE, { config, root });
   const { socket } = await broker.client.agents.startAgent({ name: "bench" });
   return { stop: broker.stop, url: `postgresql://bench@:1/bench?host=${dirname(socket)}` };
 }
@@ -48,7 +61,7 @@ async function startPgBouncer(port) {
   };
 }
 
-export async function besidePgBouncer({ scratch, say, inTurns, secs }) {
+export async function besidePgBouncer({ scratch, say, inTurns, secs, baseline }) {
   if (!existsSync(PGBOUNCER)) throw new Error("Run `npm run setup:integration -- --bench` first.");
   say("Beside PgBouncer");
   const { port, query, stop } = await startPostgres();
@@ -61,18 +74,23 @@ export async function besidePgBouncer({ scratch, say, inTurns, secs }) {
   try {
     await query(`CREATE ROLE app LOGIN PASSWORD '${BENCH_TOKEN}'`);
     await query("CREATE DATABASE bench OWNER app");
-    await pgbench("--initialize", "--quiet", all.direct.url);
-    all.opaque = await startRun(scratch, port);
+    await client("pgbench", "--initialize", "--quiet", all.direct.url);
+    const rows = join(scratch, "rows");
+    await copyRate(all.direct.url, `(${ROWS}) TO '${rows}'`);
+    await client("psql", "-Xc", "CREATE TABLE nothing (line text)", all.direct.url);
+    all.opaque = await startRun(join(scratch, "database"), port);
     all.pgbouncer = await startPgBouncer(port);
-    async function rateOf({ url }) {
-      const { stdout } = await pgbench(
-        ...`-S -n -c ${CLIENTS} -j 2 -T ${Math.ceil(secs * SECS_PER_TURN)}`.split(" "),
-        url,
-      );
-      return Number(/^tps = ([\d.]+)/m.exec(stdout)[1]);
-    }
-    const turns = Object.entries(all).map(([name, way]) => [name, () => rateOf(way)]);
-    return { clients: CLIENTS, rate: await inTurns(Object.fromEntries(turns)) };
+    if (baseline) all.baseline = await startRun(join(scratch, "database-baseline"), port, baseline);
+    const each = (measure) =>
+      inTurns(Object.fromEntries(Object.entries(all).map(([name, { url }]) => [name, () => measure(url)])));
+    return {
+      clients: CLIENTS,
+      rate: await each((url) => pgbench(url, `-c ${CLIENTS} -j 2`, secs * SECS_PER_TURN)),
+      query_ms: await each(async (url) => 1000 / (await pgbench(url, "-c 1", secs))),
+      connect_ms: await each(async (url) => 1000 / (await pgbench(url, "-c 1 --connect", secs))),
+      out_mb_s: await each((url) => copyRate(url, `(${ROWS}) TO '/dev/null'`)),
+      in_mb_s: await each((url) => copyRate(url, `nothing FROM '${rows}' WHERE false`)),
+    };
   } finally {
     for (const way of Object.values(all).reverse()) await way.stop();
   }

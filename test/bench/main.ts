@@ -202,7 +202,7 @@ const PARTS = {
   proxy: () => besideProxies({ scratch, say, inTurns, secs }),
   remote: () => besideLocal({ scratch, say, inTurns, rateOf, latencyOf }),
   team: () => onPostgres({ scratch, say, inTurns, secs }),
-  database: () => besidePgBouncer({ scratch, say, inTurns, secs }),
+  database: () => besidePgBouncer({ scratch, say, inTurns, secs, baseline: flags.baseline }),
 };
 const chosen = flags.only?.split(",") ?? Object.keys(PARTS);
 if (!chosen.every((name) => Object.hasOwn(PARTS, name)))

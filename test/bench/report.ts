@@ -128,14 +128,22 @@ const teamRows = ({ rate, latency_ms, locked_us }) => [
   ],
 ];
 
-const databaseRows = ({ clients, rate: { direct, opaque, pgbouncer } }) => [
-  [
-    `\`pgbench -S\` in a run, ${clients} clients`,
-    `${whole(opaque)}/s, ${times(opaque, direct)} the ${whole(direct)}/s direct; PgBouncer ${whole(pgbouncer)}/s, ${times(pgbouncer, direct)}`,
-    "0.6 times",
-    opaque >= 0.6 * direct,
-  ],
-];
+function databaseRows({ clients, rate, query_ms, connect_ms, out_mb_s, in_mb_s }) {
+  const beside = ({ opaque, direct, pgbouncer, baseline }, tell) =>
+    `${tell(opaque)}; direct ${tell(direct)}, PgBouncer ${tell(pgbouncer)}${baseline ? `, the baseline ${tell(baseline)}` : ""}`;
+  return [
+    [
+      `\`pgbench -S\` in a run, ${clients} clients`,
+      beside(rate, (each) => `${whole(each)}/s (${(each / rate.direct).toFixed(3)})`),
+      "0.6 times direct",
+      rate.opaque >= 0.6 * rate.direct,
+    ],
+    ["A query of one client", beside(query_ms, (ms) => `${whole(ms * 1000)} µs`)],
+    ["The same on a new connection", beside(connect_ms, (ms) => `${fine(ms)} ms`)],
+    ["COPY from the server", beside(out_mb_s, (each) => `${whole(each)} MB/s`)],
+    ["COPY to the server", beside(in_mb_s, (each) => `${whole(each)} MB/s`)],
+  ];
+}
 
 function proxyRows({ latency_ms: latency, rate, download_mb_s: download, memory_mb }) {
   const added = (name) => latency[name] - latency.direct;
@@ -289,7 +297,10 @@ export function table({ machine, doors, ...parts }) {
   return [
     `${machine.cores} cores of ${machine.cpu}, Node ${machine.node}\n`,
     ...(rows.length > 0 ? ["| Measure | Measured | Target | Met |", "|---|---|---|---|"] : []),
-    ...rows.map((cells) => `| ${cells.slice(0, 3).join(" | ")} | ${cells[3] ? "yes" : "no"} |`),
+    ...rows.map(
+      ([measure, measured, target = "", isMet]) =>
+        `| ${measure} | ${measured} | ${target} | ${target && (isMet ? "yes" : "no")} |`,
+    ),
     ...(doors ? doorsTable(doors) : []),
   ].join("\n");
 }

@@ -1,8 +1,19 @@
 // Declared databases, against real PostgreSQL with SCRAM and TLS, and real Vault.
+import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { copyFileSync, cpSync, readFileSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  cpSync,
+  existsSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { ifPossible } from "../../src/host/if-possible.js";
 import { CANCEL_REQUEST, int32, message, PROTOCOL, strings } from "../../src/providers/database/wire.js";
 import { startAgent } from "../support/agent-runs.js";
 import { startBroker } from "../support/broker.js";
@@ -21,10 +32,10 @@ import { filesOf } from "../support/home.js";
 import { cliFor, run } from "../support/processes.js";
 import { FAR_CA, FAR_TLS, startProxy } from "../support/proxy.js";
 import { allow, deny, unreviewed } from "../support/rules.js";
-import { CA_FILE } from "../support/tls.js";
+import { CA_FILE, TLS } from "../support/tls.js";
 import { tool } from "../support/tools.js";
 import { openDirectory, startAs } from "../support/users.js";
-import { startPostgres, startVault } from "../support/vault.js";
+import { postgresProgram, startPostgres, startVault } from "../support/vault.js";
 
 const CONNECT = "database.connect";
 const GUIDE = "docs/reference/databases.md";
@@ -262,19 +273,30 @@ test("a wrong password, a bad certificate, a denial and a review each reach the 
   }
 });
 
-test("a database beyond the company's proxy is reached through it, and its name is checked", async () => {
-  const far = await startPostgres({ tls: FAR_TLS });
-  onTestFinished(far.stop);
-  await far.query(`CREATE ROLE app LOGIN PASSWORD '${PASSWORD}'`);
-  const { config, seen } = await startProxy();
-  const through = async (host) =>
-    addressFrom(
-      await start({ config, at: `postgres://app@${host}:${far.port}/postgres`, keys: { ca_file: FAR_CA } }),
-    );
-  expect(await (await open(await through("far.test"))).value("SELECT user")).toBe("app");
-  expect(seen).toEqual([`far.test:${far.port}`]);
-  expect((await refusal(await through("other.test"))).message).toContain("ERR_TLS_CERT_ALTNAME_INVALID");
-});
+test.each([
+  ["http", undefined],
+  ["https", TLS],
+])(
+  "a database beyond an %s proxy is reached through it, its name is checked, and it is cut",
+  async (_name, tls) => {
+    const far = await startPostgres({ tls: FAR_TLS });
+    onTestFinished(far.stop);
+    await far.query(`CREATE ROLE app LOGIN PASSWORD '${PASSWORD}'`);
+    const proxy = await startProxy({ tls });
+    const config = `${proxy.config}ca_file = "${CA_FILE}"\n`;
+    const through = (host) =>
+      start({ config, at: `postgres://app@${host}:${far.port}/postgres`, keys: { ca_file: FAR_CA } });
+    const broker = await through("far.test");
+    const client = await open(await addressFrom(broker));
+    expect(await client.value("SELECT repeat(user, 1000000)")).toHaveLength(3_000_000);
+    expect(proxy.seen).toEqual([`far.test:${far.port}`]);
+    await broker.setPolicy(deny(CONNECT));
+    expect((await client.cut).code).toBe("57P01");
+    await expect.poll(() => far.query("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")).toEqual([]);
+    const refused = await refusal(await addressFrom(await through("other.test")));
+    expect(refused.message).toContain("ERR_TLS_CERT_ALTNAME_INVALID");
+  },
+);
 
 test("a statement is cancelled only by its own caller, with its own key", async () => {
   const broker = await start({ policy: allow(CONNECT) });
@@ -380,6 +402,74 @@ test("a reload cuts a session only if its declaration has changed", async () => 
   await broker.client.broker.reloadPolicy();
   expect((await client.cut).message).toContain("declaration has changed");
   expect(await (await open(await addressFrom(broker))).value("SELECT current_database()")).toBe("postgres");
+});
+
+test("a query is answered while the broker's main thread is busy", async () => {
+  const [connected, asked, answered] = ["connected", "asked", "answered"].map((name) =>
+    join(openDirectory(), name),
+  );
+  const script = [
+    `\\! touch ${connected}; until [ -e ${asked} ]; do sleep 0.02; done`,
+    `\\copy (SELECT 6 * 7) TO '${answered}'`,
+  ];
+  const psql = run(postgresProgram("psql"), [
+    await addressFrom(await start()),
+    "-Xc",
+    script[0],
+    "-c",
+    script[1],
+  ]);
+  await expect.poll(() => existsSync(connected)).toBe(true);
+  // The broker shares this thread.
+  execFileSync("sh", ["-c", `touch ${asked}; until grep -qs 42 ${answered}; do sleep 0.02; done`], {
+    timeout: 30_000,
+  });
+  expect((await psql).code).toBe(0);
+});
+
+/** The threads that this process starts from now on. */
+function newThreads() {
+  const threads = [];
+  const add = (thread) => threads.push(thread);
+  process.on("worker", add);
+  onTestFinished(() => void process.off("worker", add));
+  return threads;
+}
+
+test("sessions are spread over threads that share no processor, and leave no descriptor behind", async () => {
+  const broker = await start();
+  const [address, threads] = [await addressFrom(broker), newThreads()];
+  const sockets = () =>
+    readdirSync("/proc/self/fd").filter((fd) => ifPossible(() => statSync(`/proc/self/fd/${fd}`).isSocket()))
+      .length;
+  const before = sockets();
+  const clients = await Promise.all(Array.from({ length: 8 }, () => open(address)));
+  expect(threads).toHaveLength(Math.min(availableParallelism(), 4));
+  const maskOf = (task) =>
+    BigInt(
+      `0x${/Cpus_allowed:\s*(\S+)/.exec(readFileSync(`/proc/self/task/${task}/status`, "utf8"))[1].replaceAll(",", "")}`,
+    );
+  const shares = readdirSync("/proc/self/task")
+    .map(maskOf)
+    .filter((mask) => mask !== maskOf(process.pid));
+  expect(shares.reduce((sum, mask) => sum + mask, 0n)).toBe(threads.length > 1 ? maskOf(process.pid) : 0n);
+
+  await clients[0].end();
+  clients[1].connection.stream.destroy();
+  await broker.setPolicy(deny(CONNECT));
+  await expect.poll(sockets).toBeLessThanOrEqual(before);
+  await broker.stop();
+  expect(threads.map(({ threadId }) => threadId)).toEqual(threads.map(() => -1));
+});
+
+test("if a relay's thread ends, so do its statements, and the next connection works", async () => {
+  const address = await addressFrom(await start());
+  const threads = newThreads();
+  const { stopped } = await sleepOn(await open(address));
+  await threads[0].terminate();
+  expect((await stopped).message).toContain("terminated");
+  await expect.poll(sleepers).toBe(0);
+  expect(await (await open(address)).value("SELECT 1")).toBe(1);
 });
 
 async function startDynamic(name, ttl) {

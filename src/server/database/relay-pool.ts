@@ -11,7 +11,7 @@ import type { Share } from "../../host/processors.js";
 /** More threads than processors would only take turns. */
 const MAX_THREADS = Math.min(availableParallelism(), 4);
 /** Nothing outlives a query, so a small young generation stays in the cache and saves memory. */
-const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 3 };
+const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 6 };
 
 interface Relay {
   readonly thread: Worker;
