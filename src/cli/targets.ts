@@ -62,7 +62,16 @@ export interface Targets {
   addTo(command: Command): Command;
   areForTask(flags: TargetFlags): boolean;
   /** An action for every combination of the values, with each of `params`. */
-  actions(flags: TargetFlags, params: readonly object[]): Promise<Action[]>;
+  actions(flags: TargetFlags, params: readonly object[]): Promise<{ actions: Action[]; summary: string }>;
+}
+
+/** For a title, which is short and also serves the task's rest: `--secret-name DEPLOY_KEY --repo …`. */
+function summaryOf(values: readonly [DescField, string[]][]): string {
+  const isOneWord = (text: string): boolean => /^[!-~]{1,40}$/.test(text);
+  return values
+    .toSorted(([, one], [, other]) => one.length - other.length)
+    .map(([field, list]) => `${flagOf(field)} ${isOneWord(list.join(" ")) ? list[0] : "…"}`)
+    .join(" ");
 }
 
 export function createTargets(session: Session, spec: OperationSpec): Targets {
@@ -131,13 +140,14 @@ export function createTargets(session: Session, spec: OperationSpec): Targets {
       const { operations } = await session.client().broker.getCatalog();
       const targetFields = operations.find(({ name }) => name === spec.name)?.target_fields;
       for (const [field] of several) if (!targetFields?.includes(field.name)) throw givenTwice(flagOf(field));
-      return values
+      const actions = values
         .reduceRight(
           (inner, [{ name }, list]) =>
             list.flatMap((value) => inner.map((each) => ({ ...each, [name]: value }))),
           params,
         )
         .map((each) => ({ operation: spec.name, params: each }) as Action);
+      return { actions, summary: summaryOf(values.filter(([{ name }]) => targetFields?.includes(name))) };
     },
   };
 }

@@ -63,6 +63,7 @@ test("repeated flags mean every combination, and a task of reads shows each resu
   const { task } = (await opaque(`${ROTATE} --each repo=- --repo o/b --plan-only --json`, { input: "o/a\n" }))
     .json;
   expect(task.actions.map(({ target }) => target.repo)).toEqual(["o/a", "o/b"]);
+  expect(task.title).toBe("github set-secret --secret-name DEPLOY_KEY --repo …");
   const { said } = await reviewed(
     "github list-secrets --repo o/a --repo o/b --environment x --environment y",
   );

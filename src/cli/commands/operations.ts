@@ -99,8 +99,8 @@ function addOperation(parent: Command, spec: OperationSpec, session: Session): v
     const literal = params[`${sensitive}_ref`] === undefined ? sensitive : undefined;
     if (targets.areForTask(flags)) {
       refuseInTask(flags, literal);
-      const actions = await targets.actions(flags, [params]);
-      return planAndRun(session, `${provider} ${verb} on a list of targets`, actions, flags);
+      const { actions, summary } = await targets.actions(flags, [params]);
+      return planAndRun(session, `${provider} ${verb} ${summary}`.trim(), actions, flags);
     }
     if (literal) params[literal] = new Secret(await readSecretValue("the secret"), "The value").exposeText();
     await execute(session, spec.name, params, flags);

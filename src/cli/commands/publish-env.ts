@@ -50,6 +50,7 @@ export function addPublishEnv(program: Command, session: Session): void {
         const value_ref = valueRefTemplate.replaceAll("{name}", secret_name);
         return { github_token_ref, secret_name, value_ref };
       });
-      await planAndRun(session, "Publish secrets to GitHub", await targets.actions(flags, secrets), flags);
+      const { actions } = await targets.actions(flags, secrets);
+      await planAndRun(session, "Publish secrets to GitHub", actions, flags);
     });
 }
