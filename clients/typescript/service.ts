@@ -133,9 +133,12 @@ function unknownOutcome(
   message: string,
   when = "",
 ): OpaqueError {
-  const lookup = method.name === "RunTask" ? `task show ${request.id}` : `receipt show ${request.request_id}`;
+  const [lookup, repeat] =
+    method.name === "RunTask"
+      ? [`task show ${request.id}`, `\`opaque task run ${request.id} --request-id ${request.request_id}\``]
+      : [`receipt show ${request.request_id}`, `a repeat with request id ${request.request_id}`];
   const hint = request.request_id
-    ? `It may have taken effect. ${when}\`opaque ${lookup}\` tells, and a repeat with request id ${request.request_id} sends nothing twice.`
+    ? `It may have taken effect. ${when}\`opaque ${lookup}\` tells, and ${repeat} sends nothing twice.`
     : `It may have taken effect. ${when}\`opaque audit tail\` tells. Look there before trying again.`;
   return new OpaqueError("outcome_unknown", message, hint);
 }

@@ -49,11 +49,12 @@ export function repeatable(text: string, earlier: string[] = []): string[] {
 /** Parses a repeatable `KEY=VALUE` flag. */
 export function keyValue(
   flag: string,
+  hint = `Repeat ${flag} for each key.`,
 ): (text: string, earlier?: Record<string, string>) => Record<string, string> {
   return (text, earlier = {}) => {
     const equals = text.indexOf("=");
     const key = text.slice(0, equals);
-    if (equals < 1) throw invalid(`${flag} must be KEY=VALUE.`, `Repeat ${flag} for each key.`);
+    if (equals < 1) throw invalid(`${flag} must be KEY=VALUE.`, hint);
     if (Object.hasOwn(earlier, key)) throw invalid(`${flag} gives one key twice.`, "Give each key once.");
     return { ...earlier, [key]: text.slice(equals + 1) };
   };

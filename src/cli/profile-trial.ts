@@ -4,6 +4,7 @@ import { accessSync, constants, existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
+import type { MissingReference } from "../../gen/plain.js";
 import type { Config } from "../config/config.js";
 import { type Address, parseAddress } from "../http/address.js";
 import { connectTcp } from "../http/connect.js";
@@ -11,6 +12,7 @@ import { withPermit } from "../http/permit.js";
 import { launch } from "../sandbox/launch.js";
 import { loadProfile } from "../sandbox/profile.js";
 import type { Trouble } from "../sandbox/proxy.js";
+import { splitReference } from "../secrets/store.js";
 import type { Output } from "./output.js";
 
 const PLACEHOLDER = "not-the-secret";
@@ -64,4 +66,23 @@ export async function tryHosts({ sandboxes }: Config, name: string): Promise<str
     }
   }
   return (await Promise.all(loadProfile(sandboxes.site, name).network.map(tryHost))).flat();
+}
+
+/** Only the keychain is asked, and for no value. The broker's environment is not this process's. */
+export function missingSecrets({ catalog, sandboxes }: Config, name: string): MissingReference[] {
+  const refs = new Set(Object.values(loadProfile(sandboxes.site, name).secrets));
+  return [...refs].flatMap((ref) => {
+    const [scheme, body] = splitReference(ref);
+    const reason = scheme === "keychain" && catalog.storeOf(ref).whyMissing?.(body);
+    return reason ? { ref, reason } : [];
+  });
+}
+
+/** A client that knows no proxy is stopped by the sandbox's own network, where the broker does not see it. */
+export function reachOf({ sandboxes }: Config, name: string): string[] {
+  const { sandbox, network } = loadProfile(sandboxes.site, name);
+  const reached = network.length > 0 ? `only ${network.join(", ")}` : "no host";
+  const others =
+    "Any other host or port, on loopback too, looks unknown or down until it is in network.allow.";
+  return sandbox ? [`It can reach ${reached}. ${others}`] : [];
 }

@@ -119,9 +119,14 @@ export function createTargets(session: Session, spec: OperationSpec): Targets {
     addTo(command) {
       const [first] = fields.toSorted((a, b) => Number(b.name === "repo") - Number(a.name === "repo"));
       if (!first) return command;
-      const help = `a file with one value of a target flag on each line, as in --each ${flagOf(first).slice(2)}=list.txt; - is stdin`;
+      const example = `--each ${flagOf(first).slice(2)}=list.txt`;
+      const help = `a file with one value of a target flag on each line, as in ${example}; - is stdin`;
       return command
-        .addOption(new Option("--each <flag=file>", help).argParser(keyValue("--each")))
+        .addOption(
+          new Option("--each <flag=file>", help).argParser(
+            keyValue("--each", `Name the flag too, as in ${example}.`),
+          ),
+        )
         .option("--plan-only", "plan a task and do not run it")
         .addHelpText(
           "after",

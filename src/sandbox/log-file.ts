@@ -1,6 +1,6 @@
 // A profile's log_file, which gets a command's output with its secrets masked.
 import { randomUUID } from "node:crypto";
-import { type FileHandle, mkdir, open, rename, rm } from "node:fs/promises";
+import { type FileHandle, lstat, mkdir, open, rename, rm } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import type { Readable } from "node:stream";
 import { conflict } from "../contract/error.js";
@@ -42,8 +42,10 @@ function replaceWithEmpty(path: string, mode: number): Promise<FileHandle> {
 export interface LogFile {
   /** Reads a stream until it ends or is destroyed. */
   take(stream: Readable): void;
-  /** Once the streams are over. `footer` follows the output, as it is. Gives notes for the receipt, and never rejects. */
-  close(wasKilled: boolean, footer: Buffer): Promise<string[]>;
+  /** Once the streams are over, leaves all the output at the log's path, masked. Never rejects. */
+  settle(wasKilled: boolean): Promise<void>;
+  /** `footer` follows the output, as it is. Gives notes for the receipt, and never rejects. */
+  close(footer: Buffer): Promise<string[]>;
 }
 
 export async function openLogFile(
@@ -53,7 +55,7 @@ export async function openLogFile(
   readerUid: number | undefined,
 ): Promise<LogFile> {
   const mode = readerUid === undefined || readerUid === process.getuid?.() ? OWN_MODE : SHARED_MODE;
-  const file = await replaceWithEmpty(path, mode).catch((error: unknown) => {
+  let file = await replaceWithEmpty(path, mode).catch((error: unknown) => {
     throw conflict(
       `The profile's log_file ${path} cannot be written: ${systemReason(error)}.`,
       "Name a file in a directory that the broker's user can write to, and ask again.",
@@ -84,25 +86,31 @@ export async function openLogFile(
     }
   }
 
-  /** Many a build starts by emptying its directory. */
-  async function restoreIfRemoved(): Promise<void> {
-    if ((await file.stat()).nlink > 0) return;
-    const again = await replaceWithEmpty(path, mode);
-    const content = size > 0 ? file.createReadStream({ start: 0, end: size - 1, autoClose: false }) : [];
-    try {
-      for await (const chunk of content) await again.appendFile(chunk);
-    } finally {
-      await again.close();
-    }
+  /** Many a build empties its directory or moves an old log aside, and a script may write to this very file. */
+  async function isDisturbed(): Promise<boolean> {
+    const [ours, named] = await Promise.all([file.stat(), lstat(path).catch(() => undefined)]);
+    return named?.ino !== ours.ino || named.dev !== ours.dev || ours.size !== size;
+  }
+
+  async function writeAgain(): Promise<Buffer> {
+    const disturbed = file;
+    [file, size] = [await replaceWithEmpty(path, mode), 0];
+    return copy(disturbed.createReadStream({ start: 0, end: maxBytes + scrubber.reach }));
   }
 
   return {
     take: (stream) => void lastWords.push(copy(stream)),
-    async close(wasKilled, footer) {
+    async settle(wasKilled) {
       // A command that was killed may have got only half way through a secret.
       for (const word of await Promise.all(lastWords)) if (!wasKilled) await append(word);
+      try {
+        if (await isDisturbed()) await append(await writeAgain());
+      } catch (error) {
+        failed(error);
+      }
+    },
+    async close(footer) {
       await append(footer, Number.POSITIVE_INFINITY);
-      await restoreIfRemoved().catch(failed);
       await file.close().catch(failed);
       return [...notes];
     },

@@ -11,6 +11,9 @@ import type { Profile } from "./profile.js";
 
 const SEARCH_MS = 10_000;
 
+/** For each profile whose write paths still hold a secret: when the command that left it started. */
+export type Unclean = Map<string, number>;
+
 export interface OutputWatch {
   take(stream: Readable): void;
   /** For a command that never started. */
@@ -21,8 +24,9 @@ export interface OutputWatch {
 
 /** Comes before the command starts, and throws if its log cannot be had. */
 export async function watchOutput(
-  { secrets, log_file, write_paths, max_output_bytes }: Omit<Profile, "env">,
+  { profile, secrets, log_file, write_paths, max_output_bytes }: Omit<Profile, "env"> & { profile: string },
   attempt: Attempt,
+  unclean: Unclean,
 ): Promise<OutputWatch> {
   const values = await Promise.all(Object.values(secrets).map((ref) => attempt.secret(ref)));
   const { certain, all, hasShort } = commandSecrets(values);
@@ -31,17 +35,19 @@ export async function watchOutput(
       ? undefined
       : await openLogFile(log_file, max_output_bytes, all, attempt.callerUid);
   const searched = values.length > 0 ? outermost(write_paths) : [];
-  const since = Date.now();
+  const since = unclean.get(profile) ?? Date.now();
   const naming = log
     ? "The end of the log names it."
     : "With a log_file in the profile, the log names such a file.";
 
   async function search(): Promise<Buffer[]> {
     const [found, ends] = [[] as Buffer[], Date.now() + SEARCH_MS];
+    let isClean = true;
     for (const [index, path] of searched.entries()) {
       // Each gets its share of the time that is left.
       const until = Date.now() + (ends - Date.now()) / (searched.length - index);
       const left = await findLeftovers(path, { scrubber: certain, since, until });
+      isClean &&= left.isComplete && left.found.length === 0;
       found.push(...left.found);
       if (left.found.length > 0)
         attempt.note(
@@ -52,6 +58,8 @@ export async function watchOutput(
           `Not all of ${path} was searched for the command's secrets: there was too much, or some could not be read.`,
         );
     }
+    if (found.length > 0) unclean.set(profile, since);
+    if (isClean) unclean.delete(profile);
     if (hasShort && searched.length > 0)
       attempt.note(
         `A secret of under ${MIN_SECRET_BYTES} bytes turns up by chance, so the write paths were not searched for it.`,
@@ -61,13 +69,14 @@ export async function watchOutput(
 
   return {
     take: (stream) => log?.take(stream),
-    abandon: async () => log?.close(false, Buffer.alloc(0)),
+    abandon: async () => log?.close(Buffer.alloc(0)),
     async finish(wasKilled) {
+      await log?.settle(wasKilled);
       const found = await search();
       // Masked before it is escaped, which could change how a secret is spelt.
       const lines = found.map((path) => `\nopaque: a secret is in ${printable(String(all.whole(path)))}`);
       const footer = Buffer.from(lines.length > 0 ? `${lines.join("")}\n` : "");
-      for (const note of (await log?.close(wasKilled, footer)) ?? []) attempt.note(note);
+      for (const note of (await log?.close(footer)) ?? []) attempt.note(note);
       return found.length > 0;
     },
   };

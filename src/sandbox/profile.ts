@@ -1,14 +1,15 @@
-import { existsSync, readdirSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readdirSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import { z } from "zod";
 import { invalid, OpaqueError } from "../contract/error.js";
 import { quote, suggest } from "../contract/suggest.js";
+import { ifPossible } from "../host/if-possible.js";
 import { checkSettings } from "../host/settings.js";
 import { MIB, readTextFile } from "../host/text-file.js";
 import { parseToml } from "../host/toml.js";
 import { systemPaths } from "./bubblewrap.js";
 import { ownCode, refuseReplaceable } from "./own-code.js";
-import { exposedBy, isWithin, placeOf, realPath, refuseEscape, refuseExposure } from "./paths.js";
+import { above, exposedBy, isWithin, placeOf, realPath, refuseEscape, refuseExposure } from "./paths.js";
 import { destinationOf } from "./proxy.js";
 
 const text = z.string().refine((value) => !value.includes("\0"), { error: "cannot hold a NUL" });
@@ -136,6 +137,11 @@ export function loadProfile(site: Site, name: string): Profile {
         "If that is meant, write it in full.",
       );
     }
+    if (isLog && ifPossible(() => lstatSync(path).isDirectory()))
+      throw invalid(`${what} names ${path}, which is a directory.`, "Name a file in it.");
+    const inTheWay = above(path).find((each) => ifPossible(() => !statSync(each).isDirectory()));
+    if (inTheWay)
+      throw invalid(`${what} leads through ${inTheWay}, which is a file.`, "Correct the profile.");
     if (key === "write_paths" || isLog || existsSync(path)) return path;
     throw invalid(`${what} names ${path}, which does not exist.`, "Create it, or correct the profile.");
   }

@@ -48,14 +48,21 @@ const XML_CHOICES: Change[][] = [
   ["&quot;", "&#34;"].map((entity) => swap('"', entity)),
   ["&apos;", "&#39;", "&#039;", "&#x27;"].map((entity) => swap("'", entity)),
 ];
+/** In single quotes, as bash's `set -x` and Python have it; in double quotes; and as bash's `printf %q` does. */
+const SHELL_CHOICES: Change[] = [
+  ...["'\\''", `'"'"'`].map((quote) => swap("'", quote)),
+  ...[/["$`\\]/g, /[ !"$&'()*,;<>?[\\\]^`{|}]/g].map(
+    (unsafe) => (text: string) => text.replace(unsafe, "\\$&"),
+  ),
+];
 
-/** As it is, and as the JSON, URL and XML writers of common languages have it. Each character here is a byte. */
+/** As it is, and as shells and the JSON, URL and XML writers of common languages have it. Each character here is a byte. */
 function writtenForms(text: string): string[] {
   if (/^[\w.-]*$/.test(text)) return [text];
   const urls = URL_UNSAFE.map((unsafe) => text.replace(unsafe, (each) => `%${hexOf(each)}`));
   const xml = text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
   return [
-    text,
+    ...varied(text, SHELL_CHOICES),
     ...varied(JSON.stringify(text).slice(1, -1), ...JSON_CHOICES),
     ...urls.flatMap((url) => varied(url, [swap("%20", "+")])),
     ...varied(xml, ...XML_CHOICES),

@@ -33,7 +33,13 @@ export interface Key {
 export type Subject =
   | ({ readonly kind: "action" } & Action)
   | ({ readonly kind: "scope" } & Scope)
-  | { readonly kind: "task"; readonly title: string; readonly actions: readonly Action[] }
+  | {
+      readonly kind: "task";
+      readonly title: string;
+      readonly actions: readonly Action[];
+      readonly rest_of?: string;
+      readonly left_out?: readonly { readonly unknown_receipt?: string }[];
+    }
   | { readonly kind: "rule"; readonly rule: { readonly name?: string; readonly operation_pattern?: string } }
   | { readonly kind: "reviewer_change"; readonly add: readonly Key[]; readonly remove: readonly Key[] }
   | { readonly kind: "prune"; readonly from: number; readonly before: number };

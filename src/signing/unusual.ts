@@ -91,6 +91,14 @@ function enrolling({ name, factor }: Key, fingerprint: string): Unusual[] {
   ];
 }
 
+function asRest({ rest_of, left_out = [] }: Subject & { kind: "task" }): Unusual[] {
+  if (rest_of === undefined) return [];
+  const unknown = left_out.filter(({ unknown_receipt }) => unknown_receipt).length;
+  const ofThose = unknown > 0 ? `, of which ${unknown} ended UNKNOWN` : "";
+  const without = left_out.length > 0 ? ` It leaves out ${count(left_out.length, "action")}${ofThose}.` : "";
+  return [{ level: "notice", sentence: say`This is the rest of ${named(rest_of)}.${without}` }];
+}
+
 function inSubject({ subject: given, shown, proposal }: InspectedReview): Unusual[] {
   const subject = given as Subject;
   const inAction = (action: Action, index = 0): Finding[] =>
@@ -99,7 +107,7 @@ function inSubject({ subject: given, shown, proposal }: InspectedReview): Unusua
     case "action":
       return warnings(inAction(subject), false);
     case "task":
-      return warnings(subject.actions.flatMap(inAction), true);
+      return [...warnings(subject.actions.flatMap(inAction), true), ...asRest(subject)];
     case "scope": {
       const params = { log_file: subject.allow.log_file?.[0] };
       return warnings(findingsIn({ ...subject, params }, valuesIn(subject), 0, shown), false);

@@ -10,6 +10,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { fetchReview, reviewLines } from "../../src/cli/reviewing.js";
 import { failure } from "../support/broker.js";
@@ -112,6 +113,9 @@ test("the log is never written through a link, nor among the broker's files", as
   }
   rmSync(at("logs/test.log"));
   mkdirSync(at("logs/test.log"));
+  expect((await failure(ask("true"))).message).toContain("which is a directory");
+  rmSync(at("logs/test.log"), { recursive: true });
+  chmodSync(at("logs"), 0o500);
   const refused = await failure(exec("echo >out/ran"));
   expect([refused.message, refused.context.receipt.outcome]).toEqual([
     expect.stringContaining("cannot be written"),
@@ -151,4 +155,39 @@ test("a receipt warns of a secret left in a file, a name or a link, and only the
     expect(unsearched.receipt.notes).toEqual([expect.stringContaining("Not all of")]);
   }
   expect((await exec("rm out/*; echo fine >out/clean")).receipt.notes).toEqual([]);
+});
+
+test("a secret that an earlier command left is still warned of", async () => {
+  const { exec, read } = await start(profile("test.log"));
+  await exec('echo "$TOKEN" >out/debug.log');
+  // Past the slack for a file system's clock.
+  await setTimeout(2100);
+  expect((await exec("echo later")).result.left_secret).toBe(true);
+  expect(read("test.log")).toMatch(/^later\n\nopaque: a secret is in .*out\/debug.log\n$/);
+  expect((await exec("rm out/debug.log")).receipt.notes).toEqual([]);
+});
+
+test("a log that the command writes to or moves is put back, masked", async () => {
+  const { exec, read } = await start(profile("out/test.log"));
+  const { receipt } = await exec('echo "got $TOKEN" >out/test.log');
+  expect([read("out/test.log"), receipt.notes]).toEqual([`got ${STARS}\n`, []]);
+  await exec("echo one; mv out/test.log out/old.log; echo two");
+  expect(read("out/test.log")).toBe("one\ntwo\n");
+});
+
+test("`profile check` does not say that a profile works if no command could run under it", async () => {
+  const { user, writeProfile, at } = await start(profile("", 'OTHER = "keychain:opaque/never"'));
+  expect((await user.opaque("profile check")).stdout).toMatch(
+    /once it has its secrets.*\n.*secrets add never/,
+  );
+  expect((await user.opaque("profile check dev -- false")).stdout).toContain("It can reach no host.");
+  writeFileSync(at("file"), "");
+  for (const [text, cause] of [
+    [profile("file/test.log"), "which is a file"],
+    [profile("").replace('"out"', '"file/out"'), "which is a file"],
+    [profile("out"), "which is a directory"],
+  ]) {
+    writeProfile("dev", text);
+    expect((await user.opaque("profile check")).stderr).toContain(cause);
+  }
 });

@@ -48,6 +48,9 @@ test("an unknown write is left out and named, in the rest of a rest too, and not
   expect([namesOf(third.actions), namesOf(third.left_out)]).toEqual(["E", "BD"]);
   const review = await broker.pending(broker.runTask(third.id));
   expect(await broker.sheet(review)).toMatch(new RegExp(`${lost.context.receipt.id} ended UNKNOWN .*"B"`));
+  expect(await broker.sheet(review)).toMatch(
+    /the rest of .*It leaves out \d actions?, of which 1 ended UNKNOWN/s,
+  );
   expect((await failure(rest(first))).message).toContain(`taken over by ${third.id}`);
   await broker.approve(review);
   await broker.runTask(third.id);

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { expect, test } from "vitest";
 import { commandSecrets } from "../../src/sandbox/command-secrets.js";
 import { Secret } from "../../src/secrets/secret.js";
@@ -10,4 +11,19 @@ test.each([
 ])("the password in %s is masked by itself", (value, password) => {
   const { all } = commandSecrets([new Secret(value, "a test")]);
   expect(String(all.whole(Buffer.from(`app: ${password}.`)))).toBe(`app: ${"*".repeat(password.length)}.`);
+});
+
+test.each([
+  'exec 2>&1; set -x; : "$PW"',
+  'printf %q "$PW"',
+  "declare -p PW",
+  `python3 -c 'import os, shlex; print(shlex.quote(os.environ["PW"]))'`,
+])("a secret is masked as `%s` writes it", (script) => {
+  const marks = Array.from({ length: 95 }, (_, n) => String.fromCharCode(32 + n)).filter((each) =>
+    /\W/.test(each),
+  );
+  const PW = `fake${marks.join("x")}word`;
+  const written = execFileSync("bash", ["--norc", "-c", script], { env: { PW, PATH: process.env.PATH } });
+  expect(String(written)).toMatch(/fake.*word/);
+  expect(String(commandSecrets([new Secret(PW, "a test")]).all.whole(written))).not.toMatch(/fake|word/);
 });

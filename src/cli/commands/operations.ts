@@ -65,7 +65,7 @@ function refuseInTask({ target, requestId }: RequestFlags, literal: string | und
   if (requestId !== undefined)
     throw invalid(
       "--request-id cannot keep a task from being planned again.",
-      "Add --plan-only in its place, and give it to `opaque task run`.",
+      "Give it to `opaque task run ID`. `opaque task list` shows a task that is planned already, and --plan-only plans a new one.",
     );
 }
 

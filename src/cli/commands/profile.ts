@@ -5,6 +5,7 @@ import { unlessRefused } from "../../host/if-possible.js";
 import { group } from "../flags.js";
 import { outline } from "../layout.js";
 import type { Session } from "../session.js";
+import { missingLines } from "../task-running.js";
 
 /** For a caller with no home, whom the advice to run `opaque init` would lead away from its broker. */
 async function refuseIfAnothersBroker({ client }: Session): Promise<void> {
@@ -55,7 +56,7 @@ export function addProfile(program: Command, session: Session): void {
     "Try a profile's sandbox and hosts, or all profiles', without any secret. With a command, show its output and the hosts that it is refused",
     async (only: string | undefined, argv: string[]) => {
       const config = await open();
-      const { tryHosts, tryProfile } = await import("../profile-trial.js");
+      const { missingSecrets, reachOf, tryHosts, tryProfile } = await import("../profile-trial.js");
       if (only !== undefined && argv.length > 0) {
         const trial = await tryProfile(config, only, argv, out);
         process.exitCode = trial.exit_code;
@@ -63,6 +64,7 @@ export function addProfile(program: Command, session: Session): void {
           ...trial.refused.map((destination) => `${destination} was refused: it is not in network.allow.`),
           ...trial.failures.map((failure) => `A host in network.allow ${failure}.`),
           `The command exited with ${trial.exit_code}.`,
+          ...(trial.exit_code === 0 ? [] : reachOf(config, only)),
         ]);
       }
       const checked = only === undefined ? config.names : [only];
@@ -85,8 +87,12 @@ export function addProfile(program: Command, session: Session): void {
             "Check its network.allow, that those servers are up, and [proxy] in config.toml.",
           );
       }
-      const lines = checked.map((name) => `Profile ${name} works.`);
-      out.result({ profiles: checked.map((name) => ({ name, ok: true })) }, lines);
+      const profiles = checked.map((name) => ({ name, ok: true, missing: missingSecrets(config, name) }));
+      const lines = profiles.flatMap(({ name, missing }) => [
+        missing.length > 0 ? `Profile ${name} will work once it has its secrets.` : `Profile ${name} works.`,
+        ...missingLines(missing),
+      ]);
+      out.result({ profiles }, lines);
     },
   );
 }

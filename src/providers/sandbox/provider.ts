@@ -7,7 +7,7 @@ import { exact, slashed } from "../../canonical/spelling.js";
 import { invalid, isOpaqueError } from "../../contract/error.js";
 import { NotStarted } from "../../http/transport.js";
 import type { Running } from "../../sandbox/launch.js";
-import { type OutputWatch, watchOutput } from "../../sandbox/output.js";
+import { type OutputWatch, type Unclean, watchOutput } from "../../sandbox/output.js";
 import {
   confinementOf,
   confinementSpelling,
@@ -81,7 +81,10 @@ function notStarted(error: unknown): never {
 
 export const sandbox: Provider = defineProvider({
   name: "sandbox",
-  load: (_section, env, _stopped, surroundings) => createSandboxes(surroundings, env),
+  load: (_section, env, _stopped, surroundings) => ({
+    ...createSandboxes(surroundings, env),
+    unclean: new Map() as Unclean,
+  }),
   credentials: () => [],
   operations: [
     defineOperation({
@@ -92,7 +95,7 @@ export const sandbox: Provider = defineProvider({
         project_dir: slashed(exact),
         confinement: confinementSpelling,
       },
-      prepare({ profile, command }, sandboxes: Sandboxes) {
+      prepare({ profile, command }, sandboxes: Sandboxes & { unclean: Unclean }) {
         if (/^(-|$)/.test(command[0] ?? "") || command.some((argument) => argument.includes("\0"))) {
           throw invalid(
             "command is not a program and its arguments.",
@@ -112,7 +115,7 @@ export const sandbox: Provider = defineProvider({
       async run(params, attempt, sandboxes) {
         const start = await sandboxes.ready(attempt);
         return attempt.send(async (permit) => {
-          const watch = await watchOutput(params, attempt).catch(notStarted);
+          const watch = await watchOutput(params, attempt, sandboxes.unclean).catch(notStarted);
           const running = await start(params.command)(permit).catch(async (error: unknown) => {
             await watch.abandon();
             return notStarted(error);
