@@ -4,12 +4,12 @@ import koffi from "koffi";
 import { descriptorOf } from "./descriptor.js";
 
 const [F_SETFD, FD_CLOEXEC] = [2, 1];
+const F_DUPFD_CLOEXEC = process.platform === "darwin" ? 67 : 1030;
 const [AF_UNIX, SOCK_STREAM] = [1, 1];
 
 const library = koffi.load(null);
 const pipe = library.func("int pipe(void *)");
 const socketpair = library.func("int socketpair(int, int, int, void *)");
-const dup = library.func("int dup(int)");
 const fcntl = library.func("int fcntl(int, int, ...)");
 
 export interface Pipe {
@@ -39,8 +39,7 @@ export function openSocketPair(): [Socket, Socket] {
 
 /** A second descriptor for a socket's connection, which stays open when the socket is destroyed. */
 export function duplicate(socket: Socket): number {
-  const copy: number = dup(descriptorOf(socket));
+  const copy: number = fcntl(descriptorOf(socket), F_DUPFD_CLOEXEC, "int", 0);
   if (copy < 0) throw new Error(`A socket could not be duplicated (errno ${koffi.errno()}).`);
-  fcntl(copy, F_SETFD, "int", FD_CLOEXEC);
   return copy;
 }

@@ -119,6 +119,21 @@ test.each([
   expect((await refusal(await addressFrom(await start(url)))).message).toContain("did not prove");
 });
 
+test("a login that is revoked half way goes no further", async () => {
+  let heard: Promise<Buffer[]>;
+  const broker = await start(
+    await startImpostor((socket) => {
+      heard = socket.toArray();
+    }),
+  );
+  const refused = refusal(await addressFrom(broker));
+  await expect.poll(() => heard !== undefined).toBe(true);
+  const { id } = (await broker.records({ type: "attempt" }))[0];
+  await broker.client.revokeAttempt(id);
+  expect(await refused).toMatchObject({ code: "57P01", message: expect.stringContaining("it was revoked") });
+  expect(await heard).toEqual([]);
+});
+
 test("a server that is down, silent or without TLS is named as that", async () => {
   const said = async (url, keys) => (await refusal(await addressFrom(await start(url, keys)))).message;
   expect(await said(`postgres://app@127.0.0.1:${await freePort()}/a`)).toMatch(

@@ -335,7 +335,7 @@ test.each([
   );
   const { stopped } = await sleepOn(client);
   await end(broker);
-  expect((await stopped).message).toContain(cause);
+  expect(await stopped).toMatchObject({ code: "57P01", message: expect.stringContaining(cause) });
   await expect.poll(sleepers).toBe(0);
 });
 

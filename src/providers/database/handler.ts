@@ -75,10 +75,11 @@ async function tryLogin(database: Database, attempt: Attempt): Promise<Login> {
 
 async function openSession(database: Database, attempt: Attempt, visit: Visit): Promise<Login> {
   const entry = await entryTo(database, attempt, visit.settings);
-  const session = await attempt.read(
-    dial(database, (plain, abandoned) => visit.logIn(entry, plain, abandoned)),
-    unlessItArrived,
-  );
+  const talk: Talk<Session> = (plain, abandoned) =>
+    visit.logIn(entry, plain, AbortSignal.any([abandoned, attempt.revoked]));
+  const session = await attempt
+    .read(dial(database, talk), unlessItArrived)
+    .catch((error: unknown) => Promise.reject(attempt.revoked.reason ?? error));
   attempt.keepOpen(session.life);
   const key = keyOf(session);
   if (key) {

@@ -35,9 +35,12 @@ const BUSY = new OpaqueError(
 );
 
 /** One caller's connection, from its first byte. */
-interface Guest extends Pick<Visit, "cancel"> {
+interface Guest {
+  /** Closed once it is handed to its session. */
   readonly client: Socket;
+  /** Ends the wait to be let in. */
   readonly cancelled: LazyAbort;
+  visit?: Visit;
   session?: RelayedSession;
   /** What it cancels a statement with. The server's own key stays here, so that it works for no one else. */
   key?: Buffer;
@@ -81,7 +84,7 @@ export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): Datab
       guest.session = await startSession(await relays.open(), entry, server, abandoned);
       return guest.session;
     };
-    return Object.assign(guest, { settings, logIn });
+    return { settings, logIn };
   }
 
   async function serve(guest: Guest, caller: Caller, fellows: ReadonlySet<Guest>): Promise<void> {
@@ -91,15 +94,15 @@ export function createDatabaseDoor({ gate, policy }: Broker, log: Logger): Datab
     if (body.length >= 4 && body.readInt32BE() === CANCEL_REQUEST) {
       const meant = [...fellows].find(({ key }) => key?.equals(body.subarray(4)));
       // As with PostgreSQL itself, there is never an answer.
-      await meant?.cancel?.().catch(() => {});
+      await meant?.visit?.cancel?.().catch(() => {});
       return dismiss(client);
     }
     const startup = readStartup(body, client);
     stopping.throwIfAborted();
     if (fellows.size > MAX_CONNECTIONS) throw BUSY;
     const params = { database: databaseFor(policy().databases, startup).name };
-    const incoming = visitOf(guest, startup.settings);
-    const action = await gate.prepare(caller, { operation: CONNECT, params }, { incoming });
+    guest.visit = visitOf(guest, startup.settings);
+    const action = await gate.prepare(caller, { operation: CONNECT, params }, { incoming: guest.visit });
     const patience = {
       deadline: performance.now() + (startup.waitSecs ?? WAIT_SECS) * 1000,
       reason: startup.reason,

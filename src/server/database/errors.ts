@@ -3,6 +3,8 @@ import { isOpaqueError, OpaqueError } from "../../contract/error.js";
 import { fatal } from "../../providers/database/wire.js";
 
 const SQLSTATES: Readonly<Record<string, string>> = {
+  broker_unreachable: "57P01",
+  internal: "XX000",
   invalid_argument: "08P01",
   provider_unreachable: "08006",
   rate_limited: "53300",

@@ -2,12 +2,7 @@
 import { isOpaqueError, OpaqueError } from "../../contract/error.js";
 import { TransportError } from "../../http/transport.js";
 import type { Entry } from "../../providers/database/login.js";
-
-/** A connection that one thread has let go of, and the bytes that it had read and not used. */
-export interface Handed {
-  readonly descriptor: number;
-  readonly unread: Uint8Array | null;
-}
+import type { Handed } from "./handover.js";
 
 export type Order =
   | { kind: "logIn"; entry: Entry; server: Handed }

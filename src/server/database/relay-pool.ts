@@ -1,5 +1,4 @@
-// Sessions are relayed on threads of their own. So queries use several processors, and a query and a call do not wait
-// for each other.
+// Sessions are relayed on threads of their own. So queries use several processors, and leave the main thread to calls.
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
 import { MessageChannel, type MessagePort, Worker } from "node:worker_threads";

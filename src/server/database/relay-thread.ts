@@ -1,19 +1,14 @@
 // A thread that logs in on the connections that it is handed, and relays each until it is cut. It judges nothing.
-import { Socket } from "node:net";
+import type { Socket } from "node:net";
 import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 import { keepTo } from "../../host/processors.js";
 import { type Entry, logIn } from "../../providers/database/login.js";
 import { BROKEN, errorFor } from "./errors.js";
-import { type Handed, type Order, type Report, toFailure } from "./messages.js";
+import { takeUp } from "./handover.js";
+import { type Order, type Report, toFailure } from "./messages.js";
 import { relay } from "./relay.js";
 
 const CUT = new Error("The session was cut.");
-
-function takeUp({ descriptor, unread }: Handed): Socket {
-  const socket = new Socket({ fd: descriptor }).on("error", () => {});
-  if (unread) socket.unshift(unread);
-  return socket;
-}
 
 const closing = (socket: Socket): Promise<unknown> =>
   socket.closed ? Promise.resolve() : new Promise((resolve) => socket.once("close", resolve));
@@ -23,7 +18,7 @@ function serve(port: MessagePort): void {
   const abandon = new AbortController();
   let farewell: Uint8Array = errorFor(BROKEN);
   let server: Socket | undefined;
-  let reported: Promise<void> | undefined;
+  let serverClosed: Promise<void> | undefined;
 
   async function open(entry: Entry, plain: Socket): Promise<void> {
     server = plain;
@@ -42,7 +37,7 @@ function serve(port: MessagePort): void {
   async function join(client: Socket, welcome: Uint8Array): Promise<void> {
     client.write(welcome);
     relay(client, server as Socket, () => farewell);
-    await Promise.all([closing(client), reported]);
+    await Promise.all([closing(client), serverClosed]);
     port.close();
   }
 
@@ -54,7 +49,7 @@ function serve(port: MessagePort): void {
   }
 
   port.on("message", (order: Order) => {
-    if (order.kind === "logIn") reported = open(order.entry, takeUp(order.server));
+    if (order.kind === "logIn") serverClosed = open(order.entry, takeUp(order.server));
     else if (order.kind === "join") void join(takeUp(order.client), order.welcome);
     else cut(order.farewell);
   });

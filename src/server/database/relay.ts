@@ -28,7 +28,7 @@ export function dismiss(client: Socket, last: Uint8Array = Buffer.alloc(0)): voi
   client.setTimeout(FAREWELL_MS, () => client.destroy()).end(last, () => client.destroy());
 }
 
-/** A stream keeps what it is given, so it gets a copy, and a string is the cheapest. False if it is full until `drain`. */
+/** A stream keeps what it is given. Latin-1 holds any byte, and is the cheapest copy. False means wait for `drain`. */
 const queue = (to: Socket, piece: Buffer, start: number, end: number): boolean =>
   start === end || to.write(piece.toString("latin1", start, end), "latin1");
 

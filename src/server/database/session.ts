@@ -2,33 +2,18 @@
 // the server's connection before the login, and the client's once the gate has let it in.
 import type { Socket } from "node:net";
 import { addAbortSignal, Readable } from "node:stream";
-import { TLSSocket } from "node:tls";
 import type { MessagePort } from "node:worker_threads";
-import { duplicate, openSocketPair } from "../../host/pipe.js";
-import { splice } from "../../http/serving.js";
 import { TransportError } from "../../http/transport.js";
 import type { Session } from "../../providers/database/handler.js";
 import type { Entry } from "../../providers/database/login.js";
 import { cutBy } from "./errors.js";
-import { fromFailure, type Handed, type Order, type Report } from "./messages.js";
+import { closeUnlessTaken, type Handed, handOver } from "./handover.js";
+import { fromFailure, type Order, type Report } from "./messages.js";
 import { dismiss } from "./relay.js";
 
 export interface RelayedSession extends Session {
   /** Gives the session its client, who is sent `welcome` first. Resolves when both sides have closed. */
   join(client: Socket, welcome: Buffer): Promise<unknown>;
-}
-
-/** Lets go of a socket, and leaves its connection open for another thread. */
-function handOver(socket: Socket): Handed {
-  // TLS to a proxy, a write under way and an ending are known only to this thread, which then stays in between.
-  if (socket instanceof TLSSocket || socket.writableLength > 0 || !socket.writable) {
-    const [near, far] = openSocketPair();
-    splice(socket, near);
-    return handOver(far);
-  }
-  const handed = { descriptor: duplicate(socket), unread: socket.read() };
-  socket.destroy();
-  return handed;
 }
 
 /** Has the thread at `port` log in on `server`. */
@@ -41,15 +26,21 @@ export function startSession(
   const order = (what: Order): void => port.postMessage(what);
   const reportOf = <Kind extends Report["kind"]>(kind: Kind): Promise<Report & { kind: Kind }> =>
     new Promise((resolve) => port.on("message", (report) => report.kind === kind && resolve(report)));
-  const gone = new Promise<undefined>((resolve) => port.once("close", () => resolve(undefined)));
-  const closed = Promise.race([reportOf("closed"), gone]);
+  const portClosed = new Promise<undefined>((resolve) => port.once("close", () => resolve(undefined)));
+  const serverClosed = Promise.race([reportOf("closed"), portClosed]);
   let isJoined = false;
+
+  function hand(socket: Socket): Handed {
+    const handed = handOver(socket);
+    void portClosed.then(() => closeUnlessTaken(handed));
+    return handed;
+  }
 
   const life = new Readable({
     read(): void {},
     destroy(cause, done): void {
       order({ kind: "cut", farewell: cutBy(cause) });
-      void closed.then(() => {
+      void serverClosed.then(() => {
         server.destroy();
         if (!isJoined) port.close();
         done(cause);
@@ -57,29 +48,26 @@ export function startSession(
     },
   });
   life.on("error", () => {}).resume();
-  // Where this thread stays in between, a break looks to the relay like an end.
-  void closed.then((report) => (report?.serverLeft && !server.errored ? life.push(null) : life.destroy()));
+  // `server` outlives the handover only behind an https proxy. There its breaking looks to the relay like an end.
+  void serverClosed.then((report) =>
+    report?.serverLeft && !server.errored ? life.push(null) : life.destroy(),
+  );
 
   async function join(client: Socket, welcome: Buffer): Promise<unknown> {
     if (life.destroyed) return dismiss(client, cutBy(life.errored));
-    order({ kind: "join", client: handOver(client), welcome });
+    order({ kind: "join", client: hand(client), welcome });
     isJoined = true;
-    return gone;
+    return portClosed;
   }
 
   return new Promise<RelayedSession>((resolve, reject) => {
-    addAbortSignal(abandoned, life).once("close", () =>
-      reject(new TransportError("lost", "closed the connection")),
-    );
+    life.once("close", () => reject(new TransportError("lost", "closed the connection")));
     void reportOf("failed").then(({ failure }) => reject(fromFailure(failure)));
-    void reportOf("admitted").then(({ greeting, isBound }) =>
-      resolve({
-        life,
-        join,
-        isBound,
-        greeting: greeting.map(({ type, body }) => ({ type, body: Buffer.from(body) })),
-      }),
-    );
-    order({ kind: "logIn", entry, server: handOver(server) });
+    void reportOf("admitted").then(({ greeting, isBound }) => {
+      const messages = greeting.map(({ type, body }) => ({ type, body: Buffer.from(body) }));
+      resolve({ life, join, isBound, greeting: messages });
+    });
+    addAbortSignal(abandoned, life);
+    if (!life.destroyed) order({ kind: "logIn", entry, server: hand(server) });
   });
 }
