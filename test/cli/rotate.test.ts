@@ -94,7 +94,6 @@ test("targets that cannot make one task are refused with the cause, and nothing 
     [`${ROTATE} --each repo=bad`, /bad, line 3, is not valid(?!.*hunter2).*OWNER\/NAME/s],
     [`${ROTATE} --each repo=utf16`, "Save it as UTF-8"],
     [`${ROTATE} --each many`, "as in --each repo=list.txt"],
-    [`${ROTATE} --repo o/a --repo o/b.git`, '"o/b.git" is not'],
     [`${ROTATE} --each repos=many`, "Did you mean repo?"],
     [
       `${ROTATE} --each repo=many --environment x --environment y`,

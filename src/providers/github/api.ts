@@ -1,6 +1,5 @@
 import { lowerCase, type Spelling, withTraits } from "../../canonical/spelling.js";
 import { invalid, type OpaqueError } from "../../contract/error.js";
-import { quote } from "../../contract/suggest.js";
 import type { Advice } from "../../http/failure.js";
 import { rejected } from "../../http/failure.js";
 import { inPassing, type Passing } from "../../http/retry.js";
@@ -19,10 +18,7 @@ export const repoSpelling: Spelling = withTraits(lowerCase, { refuses: NOT_A_REP
 
 export function repositoryPath(repo: string): string {
   if (NOT_A_REPOSITORY.test(repo)) {
-    throw invalid(
-      `repo ${quote(repo)} is not a repository's name.`,
-      "Write OWNER/NAME as GitHub shows it, without .git.",
-    );
+    throw invalid("repo is not a repository's name.", "Write OWNER/NAME as GitHub shows it, without .git.");
   }
   return `/repos/${repo}`;
 }
