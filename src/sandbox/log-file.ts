@@ -102,9 +102,10 @@ export async function openLogFile(
     take: (stream) => void lastWords.push(copy(stream)),
     async settle(wasKilled) {
       // A command that was killed may have got only half way through a secret.
-      for (const word of await Promise.all(lastWords)) if (!wasKilled) await append(word);
+      const endWith = async (word: Buffer): Promise<unknown> => wasKilled || append(word);
+      for (const word of await Promise.all(lastWords)) await endWith(word);
       try {
-        if (await isDisturbed()) await append(await writeAgain());
+        if (await isDisturbed()) await endWith(await writeAgain());
       } catch (error) {
         failed(error);
       }

@@ -173,6 +173,8 @@ test("a log that the command writes to or moves is put back, masked", async () =
   expect([read("out/test.log"), receipt.notes]).toEqual([`got ${STARS}\n`, []]);
   await exec("echo one; mv out/test.log out/old.log; echo two");
   expect(read("out/test.log")).toBe("one\ntwo\n");
+  await exec('printf "last\\n%.12s" "$TOKEN" >out/test.log; kill -9 $$');
+  expect(read("out/test.log")).toBe("last\n");
 });
 
 test("`profile check` does not say that a profile works if no command could run under it", async () => {
